@@ -21,18 +21,16 @@ def load(name: str) -> ModuleType:
         gc.enable()
 
 
-def load_meanwhile(*names: str, after: float = 0.0) -> threading.Thread:
+def load_ahead(*names: str) -> None:
+    for name in names:
+        # The import that needs the module reports this.
+        with suppress(ImportError):
+            load(name)
+
+
+def load_meanwhile(*names: str, after: float) -> None:
     """For a caller that is about to wait. `after` leaves it the GIL for so many seconds first."""
-
-    def load_all() -> None:
-        for name in names:
-            # The import that needs the module reports this.
-            with suppress(ImportError):
-                load(name)
-
-    thread = threading.Timer(after, load_all)
-    thread.start()
-    return thread
+    threading.Timer(after, load_ahead, names).start()
 
 
 def leave_out_optional_modules() -> None:

@@ -64,8 +64,8 @@ class Probe:
         self._guard = guard
         self._target = guard.target
         self._rated = guard.target.rated_memory_bytes_per_second or guard.facts.rated_memory_bytes_per_second
-        self._cache = guard.driver.cache_bytes()
         self._payload, self._pageable = _host_memory(self._target.vendor, self._payload_bytes)
+        self._cache = guard.driver.cache_bytes()
         self._busy_neighbours = guard.busy_neighbours()
         self._links: tuple[Link, ...] = ()
         self._throttling: tuple[str, ...] = ()

@@ -5,8 +5,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from threading import Thread
 
-from lanewatch.host.loading import load_meanwhile
+from lanewatch.host.loading import load_ahead
 from lanewatch.host.numa import local_cpus, node_cpus
 from lanewatch.host.worker import order_comes_within, serve
 from lanewatch.model.endings import Ended, skipped
@@ -65,10 +66,9 @@ def _approach(guard: Guard, numa_node: int | None = None) -> None:
         raise Ended(skip)
     _move_near(guard, numa_node)
     os.environ.update(guard.facts.isolation)
-    loading = load_meanwhile(*_LIBRARIES)
-    # This starts NVIDIA's driver, which takes as long as the libraries do, and leaves the GIL to them.
-    guard.driver.cache_bytes()
-    loading.join()
+    # This starts NVIDIA's driver, which outlasts loading the libraries and leaves the GIL to them.
+    Thread(target=guard.driver.cache_bytes).start()
+    load_ahead(*_LIBRARIES)
 
 
 def _prepare(target: Target) -> None:
