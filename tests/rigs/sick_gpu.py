@@ -40,6 +40,7 @@ FAULTS = {
     "a failed fan": Fault((*COMPUTE_READINGS,), 0.6, core=0.6, reasons=("heat",)),
     "a power brake": Fault((*_ON_THE_CARD,), 0.4, core=0.25, reasons=("hardware slowdown", "power brake")),
     "a low power limit": Fault(power=0.55),
+    "a power limit that slows a probe": Fault((*COMPUTE_READINGS,), 0.8, power=0.7, reasons=("power cap",)),
     "wrong bytes": Fault(corrupt_bytes=1),
 }
 
@@ -83,14 +84,15 @@ class SickGpu(History):
         self._beside_jobs = beside_jobs or self._chance.choice([0, 0.2])
         self.bear([], hours=6)
 
-    def bear(self, names, hours, busy=None, share=1.0):
+    def bear(self, names, hours, busy=None, share=1.0, sibling=()):
         """Jobs come and go, unless `busy` says. The faults show for this `share` of the time."""
-        for _ in range(12 * hours):
+        for _ in range(round(12 * hours)):
             self._busy = self._busy ^ (self._chance.random() < 0.1) if busy is None else busy
             beside_job = self._chance.random() < self._beside_jobs
             faults = [FAULTS[name] for name in names] if self._chance.random() < share else []
             own = _observations(GPU, faults, self._busy, beside_job)
-            self.feed([*own, *_observations(SIBLING, [], self._busy, beside_job)], gap=75)
+            theirs = _observations(SIBLING, [FAULTS[name] for name in sibling], self._busy, beside_job)
+            self.feed([*own, *theirs], gap=75)
         return self
 
     @property

@@ -89,6 +89,23 @@ def test_a_deeper_or_longer_loss_never_ends_milder(seed):
 
 
 @seeded
+def test_a_loss_that_deepens_every_night_stops_paging(seed):
+    fault = case(seed)
+    history, day = fault.run(), fault.slowed(FAULTS[seed % len(FAULTS)][1])[:100]
+    pages = [len(history.feed(fault.slowed(0.9)[:30]).feed(day).pages) for _ in range(5)]
+    assert pages[2] == pages[-1] <= 4
+
+
+@seeded
+def test_time_without_probes_clears_nothing(seed):
+    fault = case(seed)
+    wrong = replace(fault.after[0], **{fault.chance.choice(["corrupt_bytes", "wrong_results"]): 1})
+    clean = [replace(record, corrupt_bytes=0, wrong_results=0) for record in fault.after]
+    history = fault.run([wrong, clean[0]]).feed(clean[1], gap=fault.chance.uniform(1, 60) * 86400)
+    assert gravity(history.feed(clean))
+
+
+@seeded
 def test_a_fault_that_follows_a_harmless_spell_is_raised_all_the_same(seed):
     fault = case(seed)
     spell = [scaled(record, 0.8, (UP, DOWN)) for record in fault.after[:10]]

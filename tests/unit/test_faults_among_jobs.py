@@ -57,3 +57,38 @@ def test_a_fault_outlasts_the_repair_of_another(seed):
     gpu = SickGpu(seed).bear([repaired], hours=chance.choice([0, 6])).bear([repaired, lasting], hours=8)
     assert gpu.faults and gpu.bear([lasting], hours=12).faults
     assert not gpu.bear([], hours=24).gpus[GPU].findings
+
+
+@pytest.mark.parametrize("name", CLOCKS[1:])
+def test_short_jobs_add_up_to_show_a_clock_well(name):
+    gpu = SickGpu(name).bear(["slow memory"], hours=3, busy=False)
+    for _ in range(12):
+        gpu.bear(["slow memory"], hours=0.25, busy=True).bear(["slow memory"], hours=0.25, busy=False)
+    assert len(gpu.bear(["slow memory", name], hours=3, busy=True).pages) == 2
+
+
+def test_heat_does_not_join_a_loss_that_a_cool_card_showed():
+    gpu = SickGpu(1, beside_jobs=1e-9).bear(["slow memory"], hours=6, busy=False)
+    assert len(gpu.bear(["slow memory", "a failed fan"], hours=2, busy=True).pages) == 2
+
+
+@pytest.mark.parametrize("name", [name for name in FAULTS if name != "a lock that was left"])
+def test_a_fault_of_some_hours_a_day_pages_twice_at_most(name):
+    gpu, busy = SickGpu(name), name in (*CLOCKS, "a power brake")
+    for _ in range(4):
+        gpu.bear([name], hours=3, busy=busy).bear([], hours=21, busy=busy)
+    assert 1 <= len(gpu.pages) <= 2
+
+
+def test_a_cap_that_is_lifted_on_all_but_one_gpu_pages_once():
+    name = "a power limit that slows a probe"
+    gpu = SickGpu(1).bear([name], hours=4, busy=False, sibling=[name])
+    assert len(gpu.bear([name], hours=4, busy=False).pages) == 1
+
+
+@pytest.mark.parametrize("name", [*CLOCKS, "a low power limit"])
+def test_a_repair_ends_what_was_accepted(name):
+    gpu = SickGpu(name).bear([name], hours=4, busy=True)
+    gpu.accept()
+    assert not gpu.bear([name], hours=4, busy=True).bear([], hours=26, busy=True).faults
+    assert gpu.bear([name], hours=4, busy=True).faults

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from lanewatch.detect import series
 from lanewatch.detect.checks.base import NodeView
 from lanewatch.detect.likes import siblings
-from lanewatch.detect.policy import THROTTLE_SECONDS
+from lanewatch.detect.policy import LONGEST_STEP_SECONDS, THROTTLE_SECONDS
 from lanewatch.detect.readings import TRICKLE, path_of
 from lanewatch.detect.software import changes_since
 from lanewatch.model.readings import DOWN, TABLE, UP
@@ -199,7 +199,7 @@ def spend(low: Low) -> None:
     spent = kept.excused_seconds
     for name in holding:
         # Little is known of a long time between two probes.
-        step = min(abs(now - kept.time), EXCUSES[name].seconds / 4, HOUR)
+        step = min(abs(now - kept.time), EXCUSES[name].seconds / 4, LONGEST_STEP_SECONDS)
         spent[name] = spent[name] + step if name in spent else 0.0
     if kept.excuse in EXCUSES and kept.excuse not in holding and EXCUSES[kept.excuse].spoils_probes:
         series.restart(kept)

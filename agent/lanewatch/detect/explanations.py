@@ -64,11 +64,14 @@ def explainer(gpu: GpuState, subject: str, symptom: Symptom, node: NodeView) -> 
         came_first = gpu.fault_about(subject) and own.since < track.since - _TOGETHER_SECONDS
         if not (by_design or came_first):
             return Explainer(gpu, cause)
-    began = own.since if symptom.well_until is None else symptom.well_until
+    began = symptom.well_until
+    # A probe tells of heat, so heat that it did not meet is not what slowed it.
+    if began is None or (subject == "slowdown" and not _was_probed_hot(gpu)):
+        began = own.since
+    earliest, latest = began - _TOGETHER_SECONDS, max(began, own.since) + _TOGETHER_SECONDS
     for first in _FIRST_SIGNS if subject in _JOINING and not gpu.fault_about(subject) else ():
         holder = gpu.tracks[first] if gpu.fault_about(first) else None
-        together = holder and began - _TOGETHER_SECONDS < holder.since < own.since + _TOGETHER_SECONDS
-        if together or (holder and subject in holder.joined):
+        if holder and (earliest < holder.since < latest or subject in holder.joined):
             return Explainer(gpu, first)
     other = carrier(symptom.hop, subject, gpu, node)
     return Explainer(other, subject) if other else None
@@ -76,9 +79,12 @@ def explainer(gpu: GpuState, subject: str, symptom: Symptom, node: NodeView) -> 
 
 def _holds(cause: str, gpu: GpuState) -> bool:
     """A probe does not tell the clocks, so their fault holds until it clears. It does tell of heat."""
-    is_hot = gpu.last_probe is not None and HEAT in gpu.last_probe.throttling
-    unseen = cause in ("core_clock", "memory_clock") or (cause == "slowdown" and is_hot)
+    unseen = cause in ("core_clock", "memory_clock") or (cause == "slowdown" and _was_probed_hot(gpu))
     return gpu.shows(cause) or (unseen and gpu.fault_about(cause) is not None)
+
+
+def _was_probed_hot(gpu: GpuState) -> bool:
+    return gpu.last_probe is not None and HEAT in gpu.last_probe.throttling
 
 
 def consequences(cause: str) -> list[str]:

@@ -4,10 +4,12 @@ from msgspec import Struct, structs
 
 from lanewatch.config.schema import Config, DetectionSettings
 from lanewatch.model.finding import Severity
-from lanewatch.units import MINUTE
+from lanewatch.units import HOUR, MINUTE
 
 # For so long a GPU may be throttled without fault. It is twice the hot spell that may follow a job.
 THROTTLE_SECONDS = 20 * MINUTE
+# A pause between two observations counts for this long at most. A node that is off proves nothing.
+LONGEST_STEP_SECONDS = HOUR
 
 
 def relaxed(loss: float) -> float:
@@ -23,8 +25,8 @@ class Confirmation(Struct, frozen=True, kw_only=True):
     raise_seconds: float = 0.0
     clear_after: int = 6
     clear_seconds: float = 0.0
-    # This many are enough if `check --thorough` is the last of them.
-    proof_after: int = 1
+    # This many are enough if `check --thorough` is the last of them. 0 where it does not test the subject.
+    proof_after: int = 0
 
 
 BY_TWO_READS = Confirmation(raise_after=2, clear_after=2)

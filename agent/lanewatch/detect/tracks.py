@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lanewatch.detect import series, sharing
 from lanewatch.detect.checks.base import Check, Clean, NodeView
 from lanewatch.detect.explanations import BURN_SUBJECT, Explainer, consequences, explainer
-from lanewatch.detect.policy import Confirmation
+from lanewatch.detect.policy import LONGEST_STEP_SECONDS, Confirmation
 from lanewatch.detect.wording import with_evidence, worded
 from lanewatch.model.finding import SEVERITY_RANK, Change, Finding, Severity, Symptom, gap
 from lanewatch.model.readings import WINDOW
@@ -25,7 +25,7 @@ _PAUSES = 3
 # Each relapse makes the next clearing this much longer, as routers damp a flapping route.
 _DAMPING, _MOST_DAMPING = 4, 64
 _RELAPSE_SECONDS = 7 * DAY
-# A loss that is back this soon must then stay away for so many times its pause.
+# A fault that is back this soon must then stay away for so many times its pause.
 _REGULAR_SECONDS, _OUTLASTING = 36 * HOUR, 1.5
 
 
@@ -60,6 +60,7 @@ def advance(
         return []
     if SEVERITY_RANK[track.least_severity] > SEVERITY_RANK[symptom.severity]:
         symptom = replace(symptom, severity=track.least_severity)
+    symptom = _kept_critical(track, symptom, now)
 
     def finding(since: float) -> Finding:
         track.worded_at, old = now, track.finding
@@ -88,6 +89,8 @@ def advance(
         seen = (replace(s, severity=_gravest(s.severity, track.least_severity)) for s in track.symptoms)
         if len(track.symptoms) < _SYMPTOMS_KEPT or any(_alike(each, old) for each in seen):
             return []
+        if old.severity == "critical" != symptom.severity:
+            track.critical_until = now
     track.finding, track.variant = finding(track.since), symptom.variant
     return _changes(old, track.finding, now)
 
@@ -150,9 +153,9 @@ def _mark(gpu: GpuState, subject: str, rule: Confirmation, sick: bool, now: floa
 
 
 def _begin(gpu: GpuState, check: Check, now: float) -> Track:
-    """A loss that is back within a day or so may keep the hours of a room or a job."""
+    """A fault that is back within a day or so may keep the hours of a room or a job."""
     # The wait is long, so `check --thorough` must be able to end it.
-    is_back = gpu.relapses(check.subject) and check.rule.proof_after > 1 and gpu.device_class == "gpu"
+    is_back = gpu.relapses(check.subject) and check.rule.proof_after and gpu.device_class == "gpu"
     pause = now - gpu.recurrences[check.subject].cleared_at if is_back else 0
     return Track(since=now, clear_seconds=_OUTLASTING * pause if pause < _REGULAR_SECONDS else 0)
 
@@ -183,6 +186,13 @@ def _confirmed(track: Track, rule: Confirmation, marks: int, now: float) -> Symp
     return ranked[(len(ranked) - 1) // 2]
 
 
+def _kept_critical(track: Track, symptom: Symptom, now: float) -> Symptom:
+    """A finding that eased and turned critical again has relapsed, and must not page at each swing."""
+    if track.critical_until and symptom.severity == "critical":
+        track.critical_until = now + _REGULAR_SECONDS
+    return replace(symptom, severity="critical") if now < track.critical_until else symptom
+
+
 def _add_evidence(holder: Explainer, subject: str, explained: Finding, now: float) -> list[Change]:
     track = holder.gpu.tracks[holder.subject]
     old = track.finding
@@ -204,7 +214,7 @@ def _recovered(track: Track, clean: Clean, rule: Confirmation, relapses: int, no
         track.finding = replace(finding, recovery=finding.recovery or note)
         return False
     track.symptoms, track.clean_streak = [], track.clean_streak + 1
-    track.clean_seconds += max(0.0, now - (now if track.clean_at is None else track.clean_at))
+    track.clean_seconds += min(max(0.0, now - (track.clean_at or now)), LONGEST_STEP_SECONDS)
     track.clean_at = now
     # Where one observation is proof, as the driver's own word is, there is nothing to wait for.
     if rule.clear_after == 1 or (clean.proves and track.clean_streak >= rule.proof_after):

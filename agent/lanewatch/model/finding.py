@@ -45,7 +45,7 @@ class Symptom(Struct, kw_only=True, omit_defaults=True):
     confirmed: bool = False
     # A job had the GPU, and the fault may show at no other time.
     under_load: bool = False
-    # Then it may have begun at any time since a job last showed the subject well. 0 if none has.
+    # When the subject was last seen well, where its track does not date the fault. 0 if it never was.
     well_until: float | None = None
     # It has come and gone already, so a few clean observations prove nothing.
     intermittent: bool = False

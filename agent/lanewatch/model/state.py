@@ -109,6 +109,8 @@ class Track(Struct, kw_only=True, omit_defaults=True):
     variant: str | None = None
     # That of the gravest symptom which it explains.
     least_severity: Severity = "info"
+    # When it eased from critical, or until when it stays so after turning critical again.
+    critical_until: float = 0.0
     # The subjects that it has explained.
     joined: list[str] = []
     # It showed under load, so it clears only under load.

@@ -7,12 +7,7 @@ from msgspec.structs import replace
 
 from lanewatch.collectors import clocks, power, temperature
 from lanewatch.detect.checks.base import Clean, NodeView, Verdict, clean_by
-from lanewatch.detect.checks.passive import (
-    LONGEST_GAP_SECONDS,
-    CardMemory,
-    PassiveCheck,
-    is_loaded,
-)
+from lanewatch.detect.checks.passive import AcceptingMemory, PassiveCheck, is_loaded
 from lanewatch.detect.likes import like_gpus
 from lanewatch.detect.policy import Confirmation
 from lanewatch.detect.spell import Spell
@@ -20,7 +15,7 @@ from lanewatch.model.finding import Symptom
 from lanewatch.model.record import ProbeRecord
 from lanewatch.model.signals import HEAT, Power, Signals
 from lanewatch.model.state import GpuState
-from lanewatch.units import DAY, MINUTE, format_duration
+from lanewatch.units import MINUTE, format_duration
 
 # A desktop card loses a tenth of its core clock at its temperature target, and of its memory's in a job.
 WELL_DOWN = 0.18
@@ -39,21 +34,18 @@ class Lock(Struct, kw_only=True, omit_defaults=True):
     free_since: float | None = None
 
 
-class Memory(CardMemory):
+class Memory(AcceptingMemory):
     spell: Spell = field(default_factory=Spell)
     # The driver's time under each reason, and when that was read.
     throttled_seconds: dict[str, float] = field(default_factory=dict)
-    read_at: float = 0.0
-    # Since when the reads have been under load and clean, and when that was last long enough to tell.
+    # Since when the reads under load have been clean, and when that was last long enough to tell.
     clean_since: float | None = None
     well_at: float = 0.0
     # The highest core clock that the card names, and that it has had under load.
     max_mhz: int = 0
     best_mhz: int = 0
     # The clock that the operator has settled for, or 0 if the fault showed none.
-    # And for how long under load it has since done better.
     accepted_mhz: float | None = None
-    better_seconds: float = 0.0
     # The lock on its core clock, and the jobs that the latest read found.
     lock: Lock | None = None
     jobs: tuple[int, ...] = ()
@@ -86,7 +78,7 @@ class Moment(NamedTuple):
 class ClockCheck(PassiveCheck[Memory]):
     observes: ClassVar[tuple[type, ...]] = (Signals, ProbeRecord)
     collectors = ("clocks",)
-    rule = Confirmation(raise_after=2, clear_after=3, clear_seconds=30 * MINUTE)
+    rule = Confirmation(raise_after=2, clear_after=3, clear_seconds=30 * MINUTE, proof_after=1)
     memory_type = Memory
     # The clock that it is about.
     part: ClassVar[str] = "core"
@@ -101,20 +93,16 @@ class ClockCheck(PassiveCheck[Memory]):
     def assess(self, observation: Signals, memory: Memory, gpu: GpuState, node: NodeView) -> Verdict:
         moment = self._moment(observation, memory, gpu, node)
         verdict = self.weigh(moment, memory, gpu, node)
-        is_clean = isinstance(verdict, Clean) and verdict.under_load
-        memory.clean_since = (memory.clean_since or moment.time) if is_clean else None
-        if memory.clean_since and moment.time - memory.clean_since >= self.rule.clear_seconds:
-            memory.well_at = moment.time
-        if isinstance(verdict, Symptom) and verdict.under_load:
-            verdict.well_until = memory.well_at
-        clock = getattr(moment.reading, self.part)
-        if memory.accepted_mhz is not None and clock and clock.loaded:
-            # A repair ends what was accepted, so that the same fault is raised again.
-            better = clock.mhz * (1 - WELL_DOWN) > memory.accepted_mhz
-            step = min(moment.time - memory.read_at, LONGEST_GAP_SECONDS)
-            memory.better_seconds = memory.better_seconds + step if better else 0.0
-            if memory.better_seconds > DAY:
-                memory.accepted_mhz, memory.better_seconds = None, 0.0
+        if isinstance(verdict, Symptom):
+            memory.clean_since, verdict.well_until = None, memory.well_at if verdict.under_load else None
+        elif verdict and verdict.under_load:
+            memory.clean_since = memory.clean_since or moment.time
+            if moment.time - memory.clean_since >= self.rule.clear_seconds:
+                memory.well_at = moment.time
+        clock, accepted = getattr(moment.reading, self.part), memory.accepted_mhz
+        is_shown = accepted is not None and clock and clock.loaded
+        if is_shown and memory.is_repaired(moment.time, better=clock.mhz * (1 - WELL_DOWN) > accepted):
+            memory.accepted_mhz = None
         memory.throttled_seconds, memory.read_at = moment.reading.throttled_seconds, moment.time
         return verdict
 

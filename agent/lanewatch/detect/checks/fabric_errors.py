@@ -49,7 +49,7 @@ class FabricErrorsCheck(PassiveCheck[Memory]):
     observes = (Signals, ProbeRecord)
     collectors = ("fabric",)
     # A bad link may recover only every few hours.
-    rule = Confirmation(raise_after=1, clear_after=2, clear_seconds=6 * HOUR)
+    rule = Confirmation(raise_after=1, clear_after=2, clear_seconds=6 * HOUR, proof_after=1)
     memory_type = Memory
 
     def assess(self, observation: Signals, memory: Memory, gpu: GpuState, node: NodeView) -> Verdict:

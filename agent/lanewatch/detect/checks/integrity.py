@@ -24,7 +24,7 @@ class IntegrityCheck(Check):
     # Ordinary probes compare too little to prove a repair, however quickly they come.
     wants_probes = False
     # A bad riser or multiprocessor errs only now and then.
-    rule = Confirmation(raise_after=1, clear_after=100, clear_seconds=7 * DAY)
+    rule = Confirmation(raise_after=1, clear_after=100, clear_seconds=7 * DAY, proof_after=1)
 
     def judge(self, observation: ProbeRecord, gpu: GpuState, node: NodeView) -> Verdict:
         if observation.corrupt_bytes:

@@ -128,7 +128,7 @@ class LinkErrorsCheck(PassiveCheck[Memory]):
     observes = (Signals, ProbeRecord)
     classes = EVERY_CLASS
     collectors = ("aer", "pcie")
-    rule = Confirmation(raise_after=1, clear_after=2, clear_seconds=30 * MINUTE)
+    rule = Confirmation(raise_after=1, clear_after=2, clear_seconds=30 * MINUTE, proof_after=1)
     memory_type = Memory
     remembers_card = False
 

@@ -11,7 +11,7 @@ from lanewatch.model.observations import Acceptance
 from lanewatch.model.record import ProbeRecord
 from lanewatch.model.signals import Signals
 from lanewatch.model.state import GpuState
-from lanewatch.units import MINUTE
+from lanewatch.units import DAY, MINUTE
 
 # Reads that are further apart say nothing about the time between them.
 LONGEST_GAP_SECONDS = 20 * MINUTE
@@ -23,6 +23,19 @@ class CardMemory(Struct, kw_only=True, omit_defaults=True):
     uuid: str | None = None
     # When `check --thorough` last ran while a finding was open.
     verified_at: float = 0.0
+
+
+class AcceptingMemory(CardMemory):
+    """A repair ends what was accepted, so that the same fault is raised again."""
+
+    read_at: float = 0.0
+    # For how long the GPU has done better than what was accepted.
+    better_seconds: float = 0.0
+
+    def is_repaired(self, now: float, *, better: bool) -> bool:
+        seconds = self.better_seconds + min(now - self.read_at, LONGEST_GAP_SECONDS) if better else 0.0
+        self.better_seconds = 0.0 if seconds > DAY else seconds
+        return seconds > DAY
 
 
 Memory = TypeVar("Memory", bound=CardMemory)

@@ -2,7 +2,7 @@
 
 from lanewatch.collectors import clocks, power
 from lanewatch.detect.checks.base import Clean, NodeView, Verdict, Words, clean_by
-from lanewatch.detect.checks.passive import LONGEST_GAP_SECONDS, CardMemory, PassiveCheck, if_meant
+from lanewatch.detect.checks.passive import LONGEST_GAP_SECONDS, AcceptingMemory, PassiveCheck, if_meant
 from lanewatch.detect.likes import like_gpus
 from lanewatch.detect.policy import Confirmation
 from lanewatch.model.finding import Symptom, gap
@@ -16,10 +16,9 @@ _LOW_SHARE = 0.95
 _CHANGING_SECONDS = HOUR
 
 
-class Memory(CardMemory):
+class Memory(AcceptingMemory):
     limit: float | None = None
     default: float | None = None
-    read_at: float = 0.0
     # The limit has changed while it was watched, and since when it has been below a like GPU's.
     changed: bool = False
     low_since: float | None = None
@@ -32,7 +31,7 @@ class PowerLimitCheck(PassiveCheck[Memory]):
     observes = (Signals, ProbeRecord)
     collectors = ("power",)
     # For a cap that has come back before, as with each job of a scheduler. Any other ends at once.
-    rule = Confirmation(raise_after=2, clear_after=2, clear_seconds=6 * HOUR)
+    rule = Confirmation(raise_after=2, clear_after=2, clear_seconds=6 * HOUR, proof_after=1)
     memory_type = Memory
 
     def assess_probe(self, record: ProbeRecord, memory: Memory, gpu: GpuState, node: NodeView) -> Verdict:
@@ -45,6 +44,9 @@ class PowerLimitCheck(PassiveCheck[Memory]):
             return None
         memory.changed |= memory.limit not in (None, reading.limit_watts)
         memory.limit, memory.default = reading.limit_watts, reading.default_limit_watts
+        better = _LOW_SHARE * reading.limit_watts > (memory.accepted or reading.limit_watts)
+        if memory.is_repaired(observation.time, better=better):
+            memory.accepted = None
         memory.read_at = observation.time
         return self._compare(memory, gpu, node)
 
@@ -74,7 +76,7 @@ class PowerLimitCheck(PassiveCheck[Memory]):
         changing = (
             any(each.changed for each in (memory, *like)) and now - memory.low_since < _CHANGING_SECONDS
         )
-        symptom.expected, symptom.variant = theirs, "siblings"
+        symptom.expected, symptom.variant, symptom.well_until = theirs, "siblings", memory.low_since
         symptom.severity = "info" if changing and not alarm else "warning"
         return symptom
 
