@@ -1,14 +1,15 @@
 """The probe beside nvbandwidth, on an idle NVIDIA GPU.
 
-python -m tests.bench.probe --nvbandwidth PATH [--runs 7]
+python -m tests.bench.probe --nvbandwidth PATH [--runs 7] [--before CHECKOUT]
 
 Each run starts both programs twice: once undisturbed, for figures and wall time, and once while NVML is
 polled, for how long the GPU's memory is held and how much. It also times 8 probes in one command,
-and `check --thorough`.
+and `check --thorough`. With --before, another version takes turns at the 8 probes.
 """
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -20,7 +21,7 @@ import pynvml
 
 from lanewatch.units import MIB
 from tests.bench.targets import Targets
-from tests.rigs.environment import LANEWATCH
+from tests.rigs.environment import LANEWATCH, REPOSITORY
 
 PEER_TESTS = {
     "host_to_device_memcpy_ce": ("host_to_device", 1),
@@ -38,10 +39,16 @@ cl.Context([next(device for device in devices if device.type & cl.device_type.GP
 """
 
 
-def timed(command):
+def timed(command, **options):
     started = time.perf_counter()
-    output = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    output = subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
     return output, time.perf_counter() - started
+
+
+def eight_probes(state, checkout):
+    paths = {"PYTHONPATH": f"{checkout}/agent:{os.environ.get('PYTHONPATH', '')}"}
+    command = [sys.executable, "-m", "tests.bench.eight_probes", state]
+    return timed(command, cwd=checkout, env=os.environ | paths)[1]
 
 
 def holds_of(command, stdout=subprocess.DEVNULL, env=None, workers=1):
@@ -84,17 +91,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nvbandwidth", required=True)
     parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--before", type=os.path.abspath)
     arguments = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as state:
         check = [*LANEWATCH, "check", "--state-dir", state]
         print(timed(check)[0])
-        ours, peers, tables, eights = [], [], [], []
+        ours, peers, tables, eights, earlier = [], [], [], [], []
         for _ in range(arguments.runs):
             peers.append(sample([arguments.nvbandwidth, "-t", *PEER_TESTS], peer_readings))
             ours.append(sample([*check, "--json"], lambda text: json.loads(text)["probes"][0]["readings"]))
             tables.append(timed(check)[1])
-            eights.append(timed([sys.executable, "-m", "tests.bench.eight_probes", state])[1])
+            eights.append(eight_probes(state, REPOSITORY))
+            if arguments.before:
+                earlier.append(eight_probes(f"{state}/before", arguments.before))
         thorough, thorough_seconds = timed([*check, "--thorough", "--json"])
     samples = json.loads(thorough)["samples"]
     # Our copy goes from one half of its buffer to the other, and the read kernel compares one and a half.
@@ -130,7 +140,8 @@ def main():
     targets.at_most("check --json, of nvbandwidth's wall time", wall * 100, 22, "%")
     table = median(tables) / median(run["wall"] for run in peers)
     targets.at_most("check, of nvbandwidth's wall time", table * 100, 22, "%")
-    targets.at_most(f"8 probes in one command (worst {max(eights):.2f} s)", median(eights), 1.8, "s")
+    allowed = median(earlier or [1.8])
+    targets.at_most(f"8 probes in one command (worst {max(eights):.2f} s)", median(eights), allowed, "s")
     compared = min(
         sum(sample[key] for sample in samples) for key in ("verified_bytes", "verified_memory_bytes")
     )
