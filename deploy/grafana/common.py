@@ -40,12 +40,8 @@ def share(red_below: float, orange_below: float) -> Json:
 
 NODE_COLUMN = {"instance": ("Node", {"links": [{"title": "Open this node", "url": _NODE_URL}]} | width(130))}
 GPU_COLUMN = {"pci_address": ("GPU", width(120))}
-SEVERITY_COLUMN = {
-    "severity": (
-        "Severity",
-        {"mappings": [{"type": "value", "options": _SEVERITY_COLOURS}]} | COLOURED | width(85),
-    )
-}
+BY_SEVERITY = {"mappings": [{"type": "value", "options": _SEVERITY_COLOURS}]} | COLOURED | width(85)
+SEVERITY_COLUMN = {"severity": ("Severity", BY_SEVERITY)}
 DEVICE_COLUMNS = {"device": ("Device", width(110)), "class": ("Class", width(85))}
 SINCE = {"unit": "dateTimeFromNow"} | width(150)
 

@@ -173,8 +173,8 @@ def _worst_gpus() -> Json:
         of = f'{{{scope}, reading="{direction}"}}'
         columns += [
             column(name, f"{LAST_READING}{of}", RATE | width(95)),
-            column(f"{name} of ceiling", f"lanewatch_ceiling_share_ratio{of}", share(0.45, 0.6)),
-            column(f"{name} of baseline", f"lanewatch_baseline_share_ratio{of}", share(0.6, 0.9)),
+            column(f"{name}/ceiling", f"lanewatch_ceiling_share_ratio{of}", share(0.45, 0.6)),
+            column(f"{name}/baseline", f"lanewatch_baseline_share_ratio{of}", share(0.6, 0.9) | width(160)),
         ]
     rated = f"lanewatch_memory_rated_bytes_per_second{{{scope}}}"
     of_peak = f"max by ({GPU}) (({memory} and on ({GPU}) {worst}) / {_SAME_GPU} group_left {rated})"
@@ -207,7 +207,7 @@ def _history(direction: str) -> tuple[Json, Json]:
         Series("worst", f"min(job:lanewatch_ceiling_share:min{of})", fixed("red")),
     ]
     baseline = [
-        Series("{{job}} median", f"job:lanewatch_baseline_share:median{of}"),
+        Series("median of job {{job}}", f"job:lanewatch_baseline_share:median{of}"),
         Series("worst, if under 95%", f"min(job:lanewatch_low_baseline_share:min{of})", fixed("red")),
     ]
     return (

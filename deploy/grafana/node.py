@@ -161,10 +161,10 @@ _GPUS = table(
     "A source other than gpu means that the figures are not a real GPU's.",
     common.GPU_COLUMN
     | {
-        "health": ("Health", width(85)),
+        "health": ("Health", common.BY_SEVERITY | fixed("text")),
         "model": ("Model", {}),
         "source": ("Source", width(75)),
-        "link_capability": ("Link", width(95)),
+        "link_capability": ("Best link", width(95)),
         "driver": ("Driver", {}),
         "kernel": ("Kernel", {}),
         "reason": ("Skipped", {}),

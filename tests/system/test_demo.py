@@ -167,9 +167,9 @@ def test_fleet_ranks_the_worst_gpus_first(ask):
         == 25
     )
     assert figures(columns["GPU->CPU"]) == [near(6e9)] * 25
-    assert figures(columns["GPU->CPU of ceiling"]) == [near(6 / 57.6)] * 25
-    assert figures(columns["GPU->CPU of baseline"]) == [near(6 / 55.3)] * 25
-    assert figures(columns["CPU->GPU of baseline"]) == [near(1)] * 25
+    assert figures(columns["GPU->CPU/ceiling"]) == [near(6 / 57.6)] * 25
+    assert figures(columns["GPU->CPU/baseline"]) == [near(6 / 55.3)] * 25
+    assert figures(columns["CPU->GPU/baseline"]) == [near(1)] * 25
     assert all(-5 < age < 60 for age in figures(columns["Age"]))
     first, *others = ask("fleet", "Worst GPUs", node=LANE_NODE)["Lowest"]
     assert (first["metric"]["pci_address"], figures([first]), len(others)) == (LANE_GPU, [near(0.5)], 3)
