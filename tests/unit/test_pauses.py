@@ -26,6 +26,17 @@ def test_writers_of_one_pause_do_not_disturb_each_other(tmp_path):
     assert len(list(tmp_path.iterdir())) == 1
 
 
+def test_a_pause_ends_with_its_boot_and_not_with_another_id_for_it(tmp_path):
+    def holds_with(**fields):
+        Pauses(tmp_path).add([GPU], "7", 600)
+        (file,) = tmp_path.iterdir()
+        file.write_text(json.dumps(json.loads(file.read_text()) | fields))
+        return bool(Pauses(tmp_path).active())
+
+    assert holds_with(boot="a container's") and holds_with(booted=1e9)
+    assert not holds_with(boot="an earlier one", booted=1e9)
+
+
 def test_a_schedulers_pause_is_told_from_an_operators(tmp_path):
     pauses = Pauses(tmp_path)
     pauses.add([], "7", 600, "scheduler")

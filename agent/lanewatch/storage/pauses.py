@@ -18,6 +18,7 @@ EVERY_GPU = "all"
 MANUAL = "manual"
 # Longer than it takes to ask a worker to stop and then to kill it.
 _RELEASE_SECONDS = 8.0
+_QUICKEST_REBOOT_SECONDS = 5.0
 
 # A scheduler's pause only says that a job has the GPU. An operator's says that nothing may open it.
 Holder = Literal["operator", "scheduler"]
@@ -32,10 +33,17 @@ class Pause(msgspec.Struct, frozen=True):
     holder: Holder = "operator"
     # By the calendar, for the history.
     since: float | None = None
+    # In a container, a sandboxed service and a shell see different ids of one boot, but agree on its time.
+    booted: float = 0.0
 
     @property
     def seconds_left(self) -> float:
-        return self.until - time.clock_gettime(time.CLOCK_BOOTTIME) if self.boot == _boot() else 0.0
+        same_boot = self.boot == _boot() or abs(self.booted - _booted()) < _QUICKEST_REBOOT_SECONDS
+        return self.until - time.clock_gettime(time.CLOCK_BOOTTIME) if same_boot else 0.0
+
+
+def _booted() -> float:
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 @cache
@@ -79,7 +87,7 @@ class Pauses:
         make_folder(self._folder)
         until = time.clock_gettime(time.CLOCK_BOOTTIME) + seconds
         for gpu in gpus or [EVERY_GPU]:
-            pause = Pause(gpu, job, until, _boot(), holder, time.time())
+            pause = Pause(gpu, job, until, _boot(), holder, time.time(), _booted())
             replace_file(self._path(gpu, job), msgspec.json.encode(pause))
 
     def wait_for_release(self, gpus: list[str]) -> bool:
