@@ -117,6 +117,14 @@ def test_a_star_is_on_the_figure_that_is_slow(printed, tmp_path):
     assert "<mark>16.0 fp64</mark>" in (tmp_path / "fleet.html").read_text()
 
 
+def test_a_gpu_that_slowed_during_its_check_shows_the_slow_figure(printed):
+    nodes = {name: compute(output) for name, output in healthy_fleet(3, gpus=1, probes=12).items()}
+    for record in nodes["gpu01"]["samples"][4:]:
+        record["readings"]["compute_fp32"] = 36e12
+    nodes["gpu01"]["findings"] = [FINDING | {"kind": "compute_slow", "reading": "compute_fp32"}]
+    assert re.findall(r"\*(\d\S+)", text := printed(nodes)) == ["36.0"] and "60.0 TFLOPS" not in text
+
+
 def test_why_nodes_could_not_be_read_is_said_once(printed, tmp_path):
     text = printed(healthy_fleet(2), "--nodes", "gpu[01-05]", "--html", tmp_path / "fleet.html")
     assert "gpu03  unread\ngpu04  unread\ngpu05  unread\ngpu01" in text

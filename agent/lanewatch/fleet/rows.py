@@ -31,7 +31,7 @@ class GpuRow(Struct, kw_only=True, omit_defaults=True):
     uuid: str | None = None
     link: str | None = None
     software: dict[str, str] = {}
-    # The best figure of each reading.
+    # The best figure of each reading, or the latest where it has a finding.
     readings: dict[str, float] = {}
     last_probe_time: float | None = None
     undecided: str | None = None

@@ -12,8 +12,8 @@ from lanewatch.errors import UserError
 from lanewatch.fleet import outliers as rules
 from lanewatch.fleet.equipment import devices_of, equipment_outliers
 from lanewatch.fleet.grouping import Family, group_nodes, installed, type_of
-from lanewatch.fleet.incidents import Incident, find_incidents
-from lanewatch.fleet.nodes import Gpu, Node, name_order
+from lanewatch.fleet.incidents import Incident, find_incidents, slow_reading, subject_of
+from lanewatch.fleet.nodes import Gpu, Node, OpenFinding, name_order
 from lanewatch.fleet.outliers import Outlier
 from lanewatch.fleet.rows import STATUSES, GpuRow, NodeRow, Status, health_of
 from lanewatch.fleet.shortfall import usual_levels
@@ -150,7 +150,7 @@ def _row(node: Node) -> NodeRow:
     return NodeRow(
         node=node.name,
         status=node.health,
-        gpus=list(map(_gpu_row, node.gpus)),
+        gpus=[_gpu_row(gpu, node.findings) for gpu in node.gpus],
         devices=node.devices or [],
         settings=node.settings,
         findings=sorted(node.findings, key=lambda finding: (-SEVERITY_RANK[finding.severity], finding.gpu)),
@@ -162,14 +162,19 @@ def _row(node: Node) -> NodeRow:
     )
 
 
-def _gpu_row(gpu: Gpu) -> GpuRow:
+def _gpu_row(gpu: Gpu, findings: list[OpenFinding]) -> GpuRow:
+    # The best figure of a reading that has a finding may date from before the fault.
+    slow = {subject_of(slow_reading(f)) for f in findings if f.is_fault and f.gpu == gpu.address}
+    latest = {name: figure for record in gpu.probes for name, figure in record.readings.items()}
     return GpuRow(
         address=gpu.address,
         model=gpu.model,
         uuid=gpu.uuid,
         link=gpu.link_name,
         software=gpu.software,
-        readings=gpu.best,
+        readings={
+            name: latest[name] if subject_of(name) in slow else best for name, best in gpu.best.items()
+        },
         last_probe_time=gpu.probes[-1].time if gpu.probes else None,
         undecided=gpu.doubt,
         passive=gpu.passive,

@@ -43,7 +43,8 @@ class Line(NamedTuple):
 
 def legend(shown: list[str]) -> str:
     return (
-        "Figures are GB/s: the best probe of each node's slowest GPU. Memory is its read bandwidth."
+        "Figures are GB/s: the best probe of each node's slowest GPU, or the latest under a finding."
+        + " Memory is its read bandwidth."
         + " Compute is FP32, in TFLOPS." * ("Compute" in shown)
         + " Age is that of its oldest probe." * ("Age" in shown)
     )
