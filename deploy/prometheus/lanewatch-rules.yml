@@ -635,9 +635,11 @@ groups:
         labels: &device_labels {summary: "", cause: "", next_step: "", hop: ""}
         annotations: &device_in_words
           summary: >-
-            {{ $labels.instance }}{{ if ne $labels.pci_address "node" }}
+            {{ $name := or $labels.exported_device $labels.device $labels.pci_address -}}
+            {{ $labels.instance }}{{ if eq $labels.pci_address "node" }}:{{ else }}
             {{ if eq (or $labels.exported_class $labels.class) "storage" }}drive{{ else }}network card{{ end }}
-            {{ or $labels.exported_device $labels.device $labels.pci_address }}{{ end }}: {{ $labels.summary }}
+            {{- if ne $name (reReplaceAll "[,:].*" "" $labels.summary) }} {{ $name }}:{{ end }}{{ end }}
+            {{ $labels.summary }}
           description: *description
           cause: "{{ $labels.cause }}"
           next_step: "{{ $labels.next_step }}"

@@ -34,10 +34,10 @@ class Node:
         self.fleet.series[selector(f"lanewatch_{name}", self.target | labels)] = present
         return self
 
-    def device_finding(self, severity="critical", during=ALWAYS):
+    def device_finding(self, severity="critical", during=ALWAYS, summary="Lost lanes."):
         labels = {"pci_address": "0000:5e:00.0", "class": "network", "device": "mlx5_3"}
         labels |= {"kind": "link_width_degraded", "severity": severity}
-        self.export("device_finding_info", 1, during, summary="Lost lanes.", **labels)
+        self.export("device_finding_info", 1, during, summary=summary, **labels)
         return self.export("device_finding_since_timestamp_seconds", 1, during, **labels)
 
 

@@ -53,6 +53,13 @@ def test_a_network_cards_finding_outlasts_a_reboot_and_counts_as_no_gpus(fleet):
     assert "n0 network card mlx5_3: Lost lanes." in fleet.text(DEVICE)
 
 
+def test_a_card_is_named_once(fleet):
+    (gpu,) = fleet.add(1)
+    gpu.node.device_finding(summary="mlx5_3, slot 4: Lost lanes.")
+    fleet.expect(DEVICE, ALWAYS).check()
+    assert "n0 network card mlx5_3, slot 4: Lost lanes." in fleet.text(DEVICE)
+
+
 def test_a_finding_of_the_node_itself_names_no_gpu(fleet):
     Gpu(fleet.add(1)[0].node, "node", {}).finding("unlike_reference", summary="It has 7 GPUs.")
     assert '"n0: It has 7 GPUs."' in fleet.text(FINDING)
