@@ -17,7 +17,7 @@ from lanewatch.pcie.ceiling import capacity
 from lanewatch.pcie.verdict import state_of
 from lanewatch.units import format_duration
 
-_WHEN_IDLE = "Run `lanewatch check` when the node is idle."
+_WHEN_IDLE = "Run `sudo lanewatch check` when the node is idle."
 
 # For each family, where nothing else is known.
 _UNKNOWN = {
@@ -34,7 +34,7 @@ _UNKNOWN = {
     "compute": Cause(
         "Nothing on record came with it. Suspect a locked core clock, a low power limit or heat.",
         "Compare the core clock, power limit and temperature with a healthy card, "
-        "then run `lanewatch check --burn 60s`.",
+        "then run `sudo lanewatch check --burn 60s`.",
     ),
 }
 _LARGE_ALONE = Cause(
@@ -64,7 +64,7 @@ _UNSTEADY_CARD = Cause(
     "Watch its memory and core clocks while it is slow. Update its firmware, and cut its power for a minute.",
 )
 _ALONE = "Like GPUs in this node are faster, so it is this card or its slot."
-_SWAP = "Swap it with a neighbour, and see with `lanewatch check --thorough` whether the loss moves."
+_SWAP = "Swap it with a neighbour, and see with `sudo lanewatch check --thorough` whether the loss moves."
 _BY_REFERENCE = {
     "slot": Cause(
         "The card before it was faster here, so it is this card, or how it was fitted.",

@@ -73,7 +73,7 @@ def _changes(words: Words, subject: str, symptom: Symptom, gpu: GpuState, node: 
         if well_ones(subject, symptom, gpu, node) and not _alike(subject, symptom, gpu, node):
             step = "Power-cycle the node. If this GPU stays so, swap it with a neighbour."
             yield Cause("Like GPUs with the same software do far better, so suspect this one.", step)
-        step = "Roll that change back on one node, and run `lanewatch check` there."
+        step = "Roll that change back on one node, and run `sudo lanewatch check` there."
         yield Cause(f"The fall came when {changes}.", step)
     # A boot finds its GPUs one after another.
     added = [other.address for other in node.gpus.values() if well < other.first_seen < sick + HOUR]

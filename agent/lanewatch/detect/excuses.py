@@ -148,7 +148,7 @@ EXCUSES = {
         DAY,
         _shares_the_uplink,
         "Jobs on other GPUs share its uplink, and may be using all of it.",
-        "Run `lanewatch check` when the node is idle.",
+        "Run `sudo lanewatch check` when the node is idle.",
         shown=False,
     ),
     "design": Excuse(_ON_THE_CARD, math.inf, _is_by_design, "", "", shown=False),
@@ -179,7 +179,7 @@ EXCUSES = {
         _CPU_JOB_SECONDS,
         _came_with_a_cpu_job,
         "The loss came with busy CPUs, which can push small transfers out of the cache.",
-        "Run `lanewatch check` when the CPUs are idle.",
+        "Run `sudo lanewatch check` when the CPUs are idle.",
     ),
     "host": _SLOW_HOST,
     # Only small transfers can show that the link is fine, so without them it is believed for less long.

@@ -210,7 +210,7 @@ def _recovered(track: Track, clean: Clean, rule: Confirmation, relapses: int, no
     # Rest is no repair.
     if track.under_load and not (clean.under_load or clean.proves):
         track.symptoms, track.clean_at = [], None
-        note = "It showed under load, so only a job or `lanewatch check --thorough` can clear it."
+        note = "It showed under load, so only a job or `sudo lanewatch check --thorough` can clear it."
         track.finding = replace(finding, recovery=finding.recovery or note)
         return False
     track.symptoms, track.clean_streak = [], track.clean_streak + 1

@@ -162,7 +162,7 @@ def _doubts(
         elif not had & has:
             yield LeftOut(node=name, gpu=later.address, why="was not measured free of jobs on both sides")
         elif lacking := [reading for reading in _MUST_HOLD if reading in had - has]:
-            why = f"has no {describe_reading(lacking[0])}, free of jobs, after the change"
+            why = f"in part: its {describe_reading(lacking[0])} has not been measured again, free of jobs"
             yield LeftOut(node=name, gpu=later.address, why=why)
     for reading in DIRECTIONS:
         small = {(c.node, c.gpu): c.after / c.before for c in changes.get(SMALL[reading], ())}

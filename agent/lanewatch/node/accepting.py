@@ -76,7 +76,7 @@ def _accept_one(node: Node, order: Acceptance) -> Accepted:
         address=order.gpu,
         closed=closed,
         left=left,
-        figures=present(gpu) if closed or order.named else {},
+        figures=present(gpu) | gpu.accepted if closed or order.named else {},
         learning=progress(gpu) < 1,
         refused=f"{_ONLY_COMMON}; {how}" if left else None,
     )

@@ -22,7 +22,7 @@ WELL_DOWN = 0.18
 # Desktop cards name a highest clock that they never reach.
 USUAL_SHARE_OF_MAX = 0.88
 _AT_POWER_LIMIT = 0.95
-PROVE = "then run `lanewatch check --thorough`."
+PROVE = "then run `sudo lanewatch check --thorough`."
 
 
 class Lock(Struct, kw_only=True, omit_defaults=True):

@@ -96,7 +96,7 @@ class FabricErrorsCheck(PassiveCheck[Memory]):
             f"{symptom.detail}.",
             "The count rose, and no reset or boot explains that.",
             "The signal is poor: a dirty or loose bridge, connector or cable, or a failing GPU or switch.",
-            f"Drain the node, reset all GPUs and run `lanewatch check --thorough`. "
+            f"Drain the node, reset all GPUs and run `sudo lanewatch check --thorough`. "
             f"If the errors come back, {RESEAT}.",
         )
 

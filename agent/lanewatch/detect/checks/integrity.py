@@ -36,7 +36,7 @@ class IntegrityCheck(Check):
             "Data read back from the GPU differs from the data written.",
             f"Wrong bytes in one probe: at least {symptom.observed:,.0f}.",
             "Jobs may be getting wrong results.",
-            "Keep jobs off it until `lanewatch check --thorough` proves the repair.",
+            "Keep jobs off it until `sudo lanewatch check --thorough` proves the repair.",
             guess=Cause(
                 "A bad riser or cable, or failing GPU or host memory.",
                 "Drain the node now. Check ECC counters, and swap the riser, then the card.",

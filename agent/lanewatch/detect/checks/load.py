@@ -115,5 +115,5 @@ class LoadCheck(Check):
             f"Under a full load the GPU {symptom.detail}.",
             f"In a load of {format_duration(round(load.seconds))}: {'; '.join(figures)}.",
             cause,
-            f"{step}, then run `lanewatch check --burn {_extended(self._proof(gpu), load).seconds}s`.",
+            f"{step}, then run `sudo lanewatch check --burn {_extended(self._proof(gpu), load).seconds}s`.",
         )

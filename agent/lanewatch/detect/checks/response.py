@@ -70,6 +70,6 @@ class ResponseCheck(Check):
             else "More than one worker in a row hung on it, or was refused it by the driver.",
             "Jobs on it will fail.",
             "Drain the node and read the kernel log. Reset the GPU or power-cycle the node, "
-            "then run `lanewatch check --thorough`.",
+            "then run `sudo lanewatch check --thorough`.",
             guess=Cause("It has lost power or its link, or its firmware or driver is stuck."),
         )
