@@ -183,7 +183,9 @@ def _nodes_of(prometheus: Prometheus, search: _Search) -> set[str]:
         return set(names)
     if not search.version:
         period = f"from {format_time(start)} to {format_time(end)}"
-        raise prometheus.error(f"it has no series {_INFO} {period}; did it scrape the agents then?")
+        raise prometheus.error(
+            f"it has no series {prometheus.selector(_INFO)} {period}; did it scrape the agents then?"
+        )
     known = prometheus.label_values(search.version.part, prometheus.selector(_INFO), start, end)
     raise prometheus.error(
         f"it has no series {_INFO} with {search.version} in the last {format_duration(LOOK_BACK)}; "
