@@ -8,7 +8,6 @@ python -m tests.bench.compute [probes] [faults] [thorough] [yielding] [burn] [--
 
 import argparse
 import json
-import os
 import re
 import subprocess
 import sys
@@ -25,9 +24,9 @@ import pynvml
 from lanewatch.model.record import COMPUTE_READINGS, MEMORY_READINGS, SMALL
 from tests.bench import eight_probes
 from tests.bench.on_gpu import processes
-from tests.bench.probe import holds_of
+from tests.bench.probe import environment_of, holds_of
 from tests.bench.targets import Targets
-from tests.rigs.environment import LANEWATCH, wait_for
+from tests.rigs.environment import LANEWATCH, REPOSITORY, wait_for
 
 FAULTY_UNIT = 77
 # As in the job `multiplying`.
@@ -81,14 +80,11 @@ class Bench:
         self.options, self.targets = options, Targets()
         self.state, self.kept = Path(folder) / "state", options.keep or Path(folder)
 
-    def in_one_command(self, count, state, checkout=None):
+    def in_one_command(self, count, state, checkout=REPOSITORY):
         """Records and holds. The first probe, which may compile, is left out."""
-        paths = [*([f"{checkout}/agent"] if checkout else []), os.environ.get("PYTHONPATH", "")]
         command = [sys.executable, "-m", eight_probes.__name__, state, str(count + 1)]
         with tempfile.TemporaryFile() as output:
-            holds, _ = holds_of(
-                command, stdout=output, workers=4, env=os.environ | {"PYTHONPATH": ":".join(paths)}
-            )
+            holds, _ = holds_of(command, stdout=output, workers=4, env=environment_of(checkout))
             output.seek(0)
             records = list(map(json.loads, output))
         print(f"{len(records)} probes, {len(holds)} holds: median {median(holds) * 1e3:.1f} ms")

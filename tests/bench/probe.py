@@ -45,10 +45,14 @@ def timed(command, **options):
     return output, time.perf_counter() - started
 
 
+def environment_of(checkout):
+    """That version of the package is imported, and no other."""
+    return os.environ | {"PYTHONPATH": f"{checkout}/agent:{os.environ.get('PYTHONPATH', '')}"}
+
+
 def eight_probes(state, checkout):
-    paths = {"PYTHONPATH": f"{checkout}/agent:{os.environ.get('PYTHONPATH', '')}"}
     command = [sys.executable, "-m", "tests.bench.eight_probes", state]
-    return timed(command, cwd=checkout, env=os.environ | paths)[1]
+    return timed(command, cwd=checkout, env=environment_of(checkout))[1]
 
 
 def holds_of(command, stdout=subprocess.DEVNULL, env=None, workers=1):

@@ -81,7 +81,7 @@ class SickGpu(History):
         """`beside_jobs` is the share of a job's reads that come with a probe."""
         super().__init__()
         self._chance, self._busy = random.Random(seed), False
-        self._beside_jobs = beside_jobs or self._chance.choice([0, 0.2])
+        self._beside_jobs = self._chance.choice([0, 0.2]) if beside_jobs is None else beside_jobs
         self.bear([], hours=6)
 
     def bear(self, names, hours, busy=None, share=1.0, sibling=()):

@@ -68,7 +68,7 @@ def test_short_jobs_add_up_to_show_a_clock_well(name):
 
 
 def test_heat_does_not_join_a_loss_that_a_cool_card_showed():
-    gpu = SickGpu(1, beside_jobs=1e-9).bear(["slow memory"], hours=6, busy=False)
+    gpu = SickGpu(1, beside_jobs=0).bear(["slow memory"], hours=6, busy=False)
     assert len(gpu.bear(["slow memory", "a failed fan"], hours=2, busy=True).pages) == 2
 
 

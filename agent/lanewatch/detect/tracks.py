@@ -89,7 +89,7 @@ def advance(
         seen = (replace(s, severity=_gravest(s.severity, track.least_severity)) for s in track.symptoms)
         if len(track.symptoms) < _SYMPTOMS_KEPT or any(_alike(each, old) for each in seen):
             return []
-        if old.severity == "critical" != symptom.severity:
+        if old.severity == "critical" and symptom.severity != "critical":
             track.critical_until = now
     track.finding, track.variant = finding(track.since), symptom.variant
     return _changes(old, track.finding, now)

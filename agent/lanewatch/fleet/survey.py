@@ -162,19 +162,23 @@ def _row(node: Node) -> NodeRow:
     )
 
 
-def _gpu_row(gpu: Gpu, findings: list[OpenFinding]) -> GpuRow:
-    # The best figure of a reading that has a finding may date from before the fault.
+def _shown_readings(gpu: Gpu, findings: list[OpenFinding]) -> dict[str, float]:
+    """The best figure of a reading that has a finding may date from before the fault."""
     slow = {subject_of(slow_reading(f)) for f in findings if f.is_fault and f.gpu == gpu.address}
+    if not slow:
+        return gpu.best
     latest = {name: figure for record in gpu.probes for name, figure in record.readings.items()}
+    return {name: latest[name] if subject_of(name) in slow else best for name, best in gpu.best.items()}
+
+
+def _gpu_row(gpu: Gpu, findings: list[OpenFinding]) -> GpuRow:
     return GpuRow(
         address=gpu.address,
         model=gpu.model,
         uuid=gpu.uuid,
         link=gpu.link_name,
         software=gpu.software,
-        readings={
-            name: latest[name] if subject_of(name) in slow else best for name, best in gpu.best.items()
-        },
+        readings=_shown_readings(gpu, findings),
         last_probe_time=gpu.probes[-1].time if gpu.probes else None,
         undecided=gpu.doubt,
         passive=gpu.passive,

@@ -36,7 +36,7 @@ class Lock(Struct, kw_only=True, omit_defaults=True):
 
 class Memory(AcceptingMemory):
     spell: Spell = field(default_factory=Spell)
-    # The driver's time under each reason, and when that was read.
+    # The driver's time under each reason, at the latest read.
     throttled_seconds: dict[str, float] = field(default_factory=dict)
     # Since when the reads under load have been clean, and when that was last long enough to tell.
     clean_since: float | None = None
@@ -94,7 +94,8 @@ class ClockCheck(PassiveCheck[Memory]):
         moment = self._moment(observation, memory, gpu, node)
         verdict = self.weigh(moment, memory, gpu, node)
         if isinstance(verdict, Symptom):
-            memory.clean_since, verdict.well_until = None, memory.well_at if verdict.under_load else None
+            memory.clean_since = None
+            verdict.well_until = memory.well_at if verdict.under_load else None
         elif verdict and verdict.under_load:
             memory.clean_since = memory.clean_since or moment.time
             if moment.time - memory.clean_since >= self.rule.clear_seconds:

@@ -44,7 +44,7 @@ class PowerLimitCheck(PassiveCheck[Memory]):
             return None
         memory.changed |= memory.limit not in (None, reading.limit_watts)
         memory.limit, memory.default = reading.limit_watts, reading.default_limit_watts
-        better = _LOW_SHARE * reading.limit_watts > (memory.accepted or reading.limit_watts)
+        better = memory.accepted is not None and _LOW_SHARE * reading.limit_watts > memory.accepted
         if memory.is_repaired(observation.time, better=better):
             memory.accepted = None
         memory.read_at = observation.time
